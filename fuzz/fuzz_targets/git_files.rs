@@ -1,7 +1,8 @@
-//! Git's config and index, as a sandbox may leave them.
+//! Git's config, index and `.git` file, as a sandbox may leave them.
 #![no_main]
 
 use stockade_git::config::Config;
+use stockade_git::folders::{GITDIR, named_path};
 use stockade_git::index::Reader;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -11,6 +12,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (setting, _) in config.settings {
         assert!(Config::parse(&setting.render()).settings.len() <= 1);
     }
+    let named = named_path(bytes, GITDIR).map(|path| path.as_os_str().as_encoded_bytes());
+    assert!(named.is_none_or(|path| !path.contains(&0)));
     for id_length in [20, 32] {
         if let Some(mut index) = Reader::new(bytes, id_length) {
             while index.next_entry().is_some() {}

@@ -1,6 +1,7 @@
 //! Reads git's config and index, and with the feature `run`, runs git.
 
 pub mod config;
+pub mod folders;
 pub mod index;
 #[cfg(feature = "run")]
 mod run;

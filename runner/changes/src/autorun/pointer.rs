@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use stockade_git::folders;
+
 use super::{Files, Judge, OnHost, config};
 use crate::nofollow;
 
@@ -51,7 +53,8 @@ impl Judge<'_> {
             .nth(2)
             .is_some_and(|folder| folder.ends_with("worktrees"));
         !self.files.is_link(path)
-            && line(path, self.files).is_none_or(|text| in_worktrees && text == b"../..")
+            && named_in(path, b"", self.files)
+                .is_none_or(|named| in_worktrees && named.as_os_str() == "../..")
     }
 }
 
@@ -85,24 +88,17 @@ pub fn shared_by(git_dir: &Path) -> Option<&Path> {
 
 /// What a `.git` file or symlink names, with no link followed yet.
 pub fn target(dot_git: &Path, files: &dyn Files) -> Option<PathBuf> {
-    match nofollow::read_link(&files.locate(dot_git)) {
-        Ok(target) => Some(beside(dot_git, target.as_os_str().as_bytes())),
-        Err(_) => Some(beside(
-            dot_git,
-            line(dot_git, files)?.strip_prefix(b"gitdir: ")?,
-        )),
-    }
+    let link = nofollow::read_link(&files.locate(dot_git)).ok();
+    let named = link.or_else(|| named_in(dot_git, folders::GITDIR, files))?;
+    Some(beside(dot_git, named.as_os_str().as_bytes()))
 }
 
 pub fn beside(file: &Path, target: &[u8]) -> PathBuf {
     file.with_file_name("").join(OsStr::from_bytes(target))
 }
 
-/// The one line of a file that holds a path. It is empty for a moment while git writes it.
-fn line(path: &Path, files: &dyn Files) -> Option<Vec<u8>> {
-    let text = nofollow::read(&files.locate(path), config::MAX_SIZE).ok();
-    let mut text = text.filter(|text| !text.is_empty())?;
-    while text.pop_if(|byte| matches!(byte, b'\n' | b'\r')).is_some() {}
-    text.truncate(memchr::memchr(0, &text).unwrap_or(text.len()));
-    Some(text)
+/// The path that a file holds. The file is empty for a moment while git writes it.
+fn named_in(file: &Path, prefix: &[u8], files: &dyn Files) -> Option<PathBuf> {
+    let text = nofollow::read(&files.locate(file), config::MAX_SIZE).ok();
+    Some(folders::named_path(&text.filter(|text| !text.is_empty())?, prefix)?.into())
 }

@@ -22,6 +22,7 @@ use nix::sys::stat::fstatat;
 use stockade_state::small_file;
 
 use crate::config::{self, Config, Setting};
+use crate::folders;
 
 pub const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 pub const WRITE: BitFlags<AccessFs> = BitFlags::ALL;
@@ -100,10 +101,7 @@ impl Access {
 
     /// The repository whose git folder, or `.git` file, is `dot_git`.
     pub fn allow_repository(&mut self, dot_git: &Path, rights: BitFlags<AccessFs>) {
-        let named = lines(dot_git, b"gitdir: ").pop();
-        let own = named.map_or(dot_git.into(), |path| dot_git.with_file_name("").join(path));
-        let named = lines(&own.join("commondir"), b"").pop();
-        let common = own.join(named.unwrap_or_default());
+        let (own, common) = folders::own_and_common(dot_git);
         self.allow_marked(&own, "HEAD", rights);
         self.allow_marked(&common, "HEAD", rights);
         // Some tools share these between repositories through links.
@@ -117,7 +115,7 @@ impl Access {
                 break;
             };
             self.allow_marked(&store, "pack", if index == 0 { rights } else { READ });
-            let borrowed = lines(&store.join("info/alternates"), b"").into_iter();
+            let borrowed = lines(&store.join("info/alternates")).into_iter();
             stores.extend(borrowed.take(MAX_FOLLOWED).map(|path| store.join(path)));
         }
         let files = vec![common.join("config"), own.join("config.worktree")];
@@ -173,11 +171,11 @@ fn home() -> PathBuf {
     env::var_os("HOME").unwrap_or_default().into()
 }
 
-/// The paths on those lines of `file` that start with `prefix`.
-fn lines(file: &Path, prefix: &[u8]) -> Vec<PathBuf> {
+/// The paths in `file`, one on each line.
+fn lines(file: &Path) -> Vec<PathBuf> {
     let text = small_file::read(file).unwrap_or_default();
     (text.split(|byte| b"\r\n".contains(byte)))
-        .filter_map(|line| line.strip_prefix(prefix).filter(|path| !path.is_empty()))
+        .filter(|line| !line.is_empty())
         .map(|path| OsStr::from_bytes(path).into())
         .collect()
 }

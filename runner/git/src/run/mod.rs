@@ -21,6 +21,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::{env, io};
 
+use crate::folders;
 use access::{Access, READ, WRITE};
 pub use commit::Commit;
 pub use confined::Confined;
@@ -184,6 +185,14 @@ impl Git {
     /// The top of the work tree, if there is one.
     pub fn top(&self) -> Option<&Path> {
         self.top.as_deref()
+    }
+
+    /// The folder that holds the objects and refs of all worktrees. Starts no process.
+    pub fn common_dir(&self) -> Result<PathBuf> {
+        let common = |dot_git: &PathBuf| folders::own_and_common(dot_git).1.canonicalize().ok();
+        (self.git_dir.as_ref().and_then(common))
+            .filter(|common| common.join("objects").is_dir())
+            .ok_or_else(|| Error::NotRepository(self.dir.clone()))
     }
 
     /// The system's program of this name, else the one on `PATH`, but never one from the work tree.

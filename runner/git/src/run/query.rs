@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use super::{Change, Git, Result, fields, succeeded, words};
 
@@ -58,12 +57,6 @@ impl Git {
                 .reading(&self.dir.join(index));
         }
         Ok(Change::parse_raw(&command.run(&[])?))
-    }
-
-    /// The folder that holds the objects and refs of all worktrees.
-    pub fn common_dir(&self) -> Result<PathBuf> {
-        let path = self.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
-        Ok(OsStr::from_bytes(path.strip_suffix(b"\n").unwrap_or(&path)).into())
     }
 
     /// A setting as the user's own git sees it, with `~` expanded.

@@ -1,14 +1,12 @@
 //! Which folders make up the repository at a workspace.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::Host;
 use crate::paths::{Link, Node, Resolved, Resolver, within};
-use stockade_git::config;
+use stockade_git::{config, folders};
 use stockade_state::small_file;
 
 /// How many folders are searched for the settings of worktrees and submodules.
@@ -86,15 +84,14 @@ pub(crate) fn named_folder(top: &Path, resolver: &mut Resolver) -> Option<Resolv
     let dot_git = top.join(".git");
     let mut own = resolver.resolve(&dot_git);
     if own.node == Node::File {
-        own = resolver.resolve(&top.join(pointer(&dot_git, b"gitdir:")?));
+        own = resolver.resolve(&top.join(pointer(&dot_git, folders::GITDIR)?));
     }
     (own.node == Node::Folder).then_some(own)
 }
 
 /// The path in one of git's one-line files.
 fn pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let text = small_file::read(file).ok()?;
-    Some(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii()).into())
+    Some(folders::named_path(&small_file::read(file).ok()?, prefix)?.into())
 }
 
 /// The repository that lists `own` as the folder of a worktree at `top`.
