@@ -23,6 +23,10 @@ impl stockade_changes::Observer for Observer {
         self.recorder.sync();
     }
 
+    fn is_idle(&self) -> bool {
+        self.sandbox.has_only(None)
+    }
+
     fn prune(&self) {
         prune_in_background();
     }

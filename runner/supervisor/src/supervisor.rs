@@ -138,7 +138,7 @@ impl Supervisor {
         let mut report = self.report(ending, usage, scratch_full == Ok(true));
         match self
             .session
-            .end_call(call, &|| self.sandbox.has_only(monitor))
+            .end_call(call, &|| self.sandbox.has_only(Some(monitor)))
         {
             Ok(outcome) => {
                 report.changed = reported(outcome.changed);

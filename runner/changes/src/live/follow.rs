@@ -123,6 +123,7 @@ impl Work {
                 ActiveRun::note_alive(&self.shared.start_state);
             }
             if scans {
+                self.shared.note_if_empty(&mut lock(&self.stepper))?;
                 self.sweep();
             }
             self.tick(scans, is_woken || dir_watches.is_none() || is_writing)?;

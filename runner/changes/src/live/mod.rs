@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use stockade_log::FileChange;
 use stockade_state::lock;
@@ -39,6 +40,11 @@ use super::git_view::GitView;
 use super::report::note;
 use super::session::{Observer, Outcome};
 
+/// How often a scanned call's end looks whether its last processes have gone, and how far apart.
+/// After a commit, git leaves one behind for a moment.
+const LINGER_LOOKS: usize = 50;
+const LINGER_PAUSE: Duration = Duration::from_millis(5);
+
 /// How we learn what a run writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracking {
@@ -62,6 +68,8 @@ struct Calls {
     latest: Option<u64>,
     /// The sandbox has had no process since the last step.
     is_empty: bool,
+    /// It had none when the latest call began.
+    was_empty: bool,
 }
 
 /// What the supervisor's threads and ours share.
@@ -103,6 +111,19 @@ impl Shared {
 
     fn step(&self, stepper: &mut Stepper, extent: Extent) -> Result<()> {
         stepper.step(self, extent, self.unexplained())
+    }
+
+    /// Once all that a task's calls left running has ended, takes in its work. Later changes are the user's.
+    fn note_if_empty(&self, stepper: &mut Stepper) -> Result<()> {
+        let calls = lock(&self.calls);
+        let is_between_calls = calls.latest.is_some() && calls.open.is_empty() && !calls.is_empty;
+        drop(calls);
+        if is_between_calls && self.observer.is_idle() {
+            self.step(stepper, Extent::All)?;
+            self.quarantine.checkpoint(&stepper.net_changes, false)?;
+            lock(&self.calls).is_empty = true;
+        }
+        Ok(())
     }
 }
 
@@ -224,7 +245,8 @@ impl Live {
         stepper.cooling.clear();
         let stepped = self.shared.step(stepper, Extent::BeforeCall);
         let calls = &mut *lock(&self.shared.calls);
-        (calls.latest, calls.is_empty) = (Some(call), false);
+        calls.was_empty = std::mem::take(&mut calls.is_empty);
+        calls.latest = Some(call);
         calls.open.insert(call);
         stepped
     }
@@ -232,7 +254,14 @@ impl Live {
     /// `is_alone` says whether the call has left no process behind.
     pub fn end_call(&self, call: u64, is_alone: &dyn Fn() -> bool) -> Result<Outcome> {
         let stepper = &mut *lock(&self.stepper);
-        let is_alone = self.shared.scans() && is_alone();
+        // A server that an earlier call started is not waited for again.
+        let waits = lock(&self.shared.calls).was_empty;
+        let soon_alone = |_| {
+            std::thread::sleep(LINGER_PAUSE);
+            is_alone()
+        };
+        let is_alone =
+            self.shared.scans() && (is_alone() || waits && (0..LINGER_LOOKS).any(soon_alone));
         let mut outcome = Outcome::default();
         let is_going = lock(&self.shared.calls).open.len() > 1;
         let changed = self.checkpoint(stepper, is_going);

@@ -33,6 +33,10 @@ pub trait Observer: Send + Sync {
     fn stop(&self, reason: String);
     /// Waits until every write so far has been passed to [`Session::touched`].
     fn sync(&self) {}
+    /// Whether the sandbox surely has no command's process.
+    fn is_idle(&self) -> bool {
+        false
+    }
     /// Starts a pruning of the state folder, without waiting for it.
     fn prune(&self) {}
     /// Calls `meanwhile` with every process of the run stopped.

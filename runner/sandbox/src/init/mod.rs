@@ -70,7 +70,7 @@ pub enum ToInit {
     /// With the folders in which to look for leftovers.
     Empty(Vec<OsString>),
     /// Asks whether the sandbox has no process but this one and init's own.
-    HasOnly(u32),
+    HasOnly(Option<u32>),
     /// Stops every process until the next message, which means nothing else. Says whether there are none.
     Pause,
 }

@@ -149,8 +149,8 @@ impl<'a> Init<'a> {
                     .send(&FromInit::Descriptors, &[self.scratch.as_fd()])
                     .doing("answer the supervisor")?,
                 (ToInit::HasOnly(monitor), _) => {
-                    let is_alone =
-                        processes::are_only(&[&own[..], &[Pid::from_raw(monitor as i32)]].concat());
+                    let monitor = monitor.map(|pid| Pid::from_raw(pid as i32));
+                    let is_alone = processes::are_only(&[&own[..], monitor.as_slice()].concat());
                     answer(self.control, &FromInit::Yes(is_alone), &[])?;
                 }
                 (ToInit::Pause, _) => {

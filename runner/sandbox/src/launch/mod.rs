@@ -231,7 +231,7 @@ impl Sandbox {
     }
 
     /// Whether no command's process is left. `monitor` is one of ours that may be.
-    pub fn has_only(&self, monitor: u32) -> bool {
+    pub fn has_only(&self, monitor: Option<u32>) -> bool {
         let answer = self.ask(&ToInit::HasOnly(monitor));
         matches!(answer, Ok((FromInit::Yes(true), _)))
     }
