@@ -53,6 +53,7 @@ pub struct Lab {
     pub(crate) user: User,
     pub(crate) env: Mutex<BTreeMap<OsString, OsString>>,
     pub(crate) broker: Mutex<Option<Process>>,
+    pub(crate) may_share_broker: bool,
     pub(crate) authority: OnceLock<Authority>,
     pub(crate) hosts: Mutex<Vec<(String, std::net::IpAddr)>>,
     // Fields drop in order: leave the namespaces before removing the folder.
@@ -62,9 +63,16 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// An ordinary user, with a running broker.
+    /// An ordinary user, with a running broker that other labs may be using too.
     #[expect(clippy::new_without_default, reason = "it moves the calling thread")]
     pub fn new() -> Self {
+        let mut lab = Self::without_broker();
+        lab.share_broker();
+        lab
+    }
+
+    /// For a test that stops or inspects the broker, or depends on what it holds for a user.
+    pub fn with_own_broker() -> Self {
         let lab = Self::without_broker();
         lab.start_broker();
         lab
@@ -100,6 +108,7 @@ impl Lab {
             user,
             env: Mutex::default(),
             broker: Mutex::default(),
+            may_share_broker: false,
             authority: OnceLock::new(),
             hosts: Mutex::default(),
             isolation: Isolation::enter(),
@@ -204,7 +213,7 @@ impl Lab {
         self.home_of(user).join("project")
     }
 
-    /// The live processes on the lab's host side: the broker, supervisors, servers.
+    /// The live processes on the lab's host side: its own broker, supervisors, servers.
     pub fn processes(&self) -> Vec<u32> {
         self.isolation.processes()
     }
@@ -213,6 +222,6 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         // A broker that is killed outright would leave its cgroups on the machine.
-        self.stop_broker();
+        self.end_broker(Signal::SIGTERM);
     }
 }

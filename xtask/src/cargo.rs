@@ -15,7 +15,15 @@ pub const BINARIES: &str = "STOCKADE_TEST_BIN";
 
 /// `cargo SUBCOMMAND`, in the repository.
 pub fn command(subcommand: &str) -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command_under(&[], subcommand)
+}
+
+/// The same, as the last arguments of another program.
+pub fn command_under(wrapper: &[PathBuf], subcommand: &str) -> Command {
+    let program = std::env::var_os("CARGO").unwrap_or("cargo".into());
+    let words = [wrapper, &[program.into()]].concat();
+    let mut cargo = Command::new(&words[0]);
+    cargo.args(&words[1..]);
     // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();

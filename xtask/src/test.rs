@@ -1,6 +1,9 @@
 //! `cargo xtask test`: every test, against freshly built binaries.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
+use stockade_tests::repository;
 
 use crate::program::{Run, find, is_root, sudo_arguments};
 use crate::{cargo, needs};
@@ -16,10 +19,11 @@ pub fn run(args: &[String]) -> Result<()> {
     built?;
     // `cargo test` takes one area at a time, and leaves the processors idle at the end of each.
     let is_pooled = args.is_empty() && find("cargo-nextest").is_some();
-    let mut test = cargo::command(if is_pooled { "nextest" } else { "test" });
+    let wrapper = if is_root() { with_broker()? } else { vec![] };
+    let mut test = cargo::command_under(&wrapper, if is_pooled { "nextest" } else { "test" });
     if is_pooled {
-        // One more than there are processors, since tests often wait.
-        let threads = std::thread::available_parallelism()?.get() + 1;
+        // More than there are processors, since tests often wait.
+        let threads = std::thread::available_parallelism()?.get() + 2;
         test.args(["run", &format!("--test-threads={threads}")]);
     }
     test.args(WHOLE);
@@ -49,9 +53,19 @@ pub fn run(args: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// What to put before a command, so that its labs share one broker.
+fn with_broker() -> Result<Vec<PathBuf>> {
+    let binaries = match std::env::var_os(cargo::BINARIES) {
+        Some(folder) => std::path::absolute(folder)?,
+        None => cargo::target_folder()?.join("debug"),
+    };
+    let script = repository().join("xtask/guest/with-broker");
+    Ok(vec![script, binaries.join("stockade-broker")])
+}
+
 /// Builds the binaries and the tests with one set of features, so that nothing is compiled twice.
 pub fn build() -> Result<()> {
     cargo::command("build")
-        .args(["--workspace", "--all-targets", "--locked"])
+        .args(["--workspace", "--all-targets", "--locked", "--profile=test"])
         .run()
 }

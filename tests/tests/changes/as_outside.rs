@@ -195,7 +195,8 @@ fn a_save_stays_in_a_folder_that_the_run_moved_earlier() {
 
 #[test]
 fn a_save_outlives_the_broker() {
-    let lab = project();
+    let lab = Lab::with_own_broker();
+    lab.sh(BRANCHES).ok();
     let run = paused(&lab, &[], "", "");
     lab.write(".vscode/settings.json", "saved");
     lab.stockade(&["diff"]).output().any_status();
@@ -232,6 +233,24 @@ fn a_scan_keeps_both_versions_of_a_save_that_may_be_the_user_s() {
     assert_eq!(lab.read(".envrc"), "export A=main\n");
     crate::stockade(&lab, &["apply", ".envrc"]).ok();
     assert_eq!(lab.read(".envrc"), "saved\n");
+}
+
+#[test]
+fn a_scan_takes_a_save_for_the_user_s_once_the_last_process_has_ended() {
+    let lab = project();
+    let task = Task::up(&lab, &["--rootless"]);
+    let late = "mkdir deep; echo made up > deep/.envrc; echo x > late";
+    task.call(&format!(
+        "(until [ -e go ]; do sleep .01; done; {late}) > /dev/null 2>&1 &"
+    ))
+    .ok();
+    lab.write("go", "");
+    let history = format!("grep -q late {}/last/history.jsonl", lab.state().display());
+    eventually("its work is on record", || lab.sh(&history).code == 0);
+    lab.write(".envrc", "saved\n");
+    task.call("true").ok().stderr_has("deep/.envrc");
+    assert_eq!(lab.read(".envrc"), "saved\n");
+    assert!(!lab.path("deep/.envrc").exists());
 }
 
 #[test]

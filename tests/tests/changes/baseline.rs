@@ -8,7 +8,7 @@ const SETTINGS: &str = "find . -name .envrc";
 
 /// A large tree whose baseline is stored, with a time for every file.
 fn settled() -> Lab {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.sh(&format!("{LARGE}; touch ~/then")).ok();
     eventually("the clock has moved on", || {
         lab.sh("touch ~/now; test ~/now -nt ~/then").code == 0
@@ -235,7 +235,7 @@ fn a_damaged_or_newer_baseline_is_made_again() {
 
 #[test]
 fn the_store_is_private_and_has_no_hidden_file_and_no_token() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.write(".env", "API_KEY=planted-secret-one\n");
     lab.write("notes", "planted-control\n");
     lab.sh("git init -q nested; for r in . nested; do git -C $r remote add o https://u:planted-secret-two@ok.test/r; git -C $r config http.extraHeader 'Authorization: planted-secret-three'; done").ok();
@@ -261,7 +261,7 @@ fn the_store_is_private_and_has_no_hidden_file_and_no_token() {
 
 #[test]
 fn a_full_disk_is_an_error_before_the_command_starts() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.set_env(
         "STOCKADE_STATE",
         lab.small_disk("~/disk", "2m").join("state"),
@@ -277,7 +277,7 @@ fn a_full_disk_is_an_error_before_the_command_starts() {
 
 #[test]
 fn pruning_drops_what_nothing_needs_and_then_the_oldest() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let is_stored = |text: &str| {
         let objects = lab.state().join("baseline/objects");
         lab.sh(&format!("grep -rqx {text} {}", objects.display()))
@@ -306,7 +306,7 @@ fn pruning_drops_what_nothing_needs_and_then_the_oldest() {
 
 #[test]
 fn a_long_folder_is_not_listed_at_each_start() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.sh("seq 20000 | xargs touch; touch .envrc").ok();
     let bytes_listed = |mode: &str| {
         let script = format!(

@@ -144,7 +144,7 @@ fn a_guarded_run_may_rebuild_what_git_ignores() {
 
 #[test]
 fn the_work_of_a_guarded_run_that_loses_its_broker_waits() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let run = paused(&lab, GUARDED, "echo half > half", "");
     lab.kill_broker();
     run.wait().stderr_has("stockade apply");

@@ -315,7 +315,7 @@ fn untracked_files_in_a_removed_folder_are_recorded() {
 
 #[test]
 fn lost_events_lead_to_a_scan() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.write(".gitignore", "flood/\n");
     lab.write("own/.envrc", "mine");
     lab.commit("Ignore the flood");

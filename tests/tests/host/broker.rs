@@ -32,7 +32,7 @@ fn assert_filtered(lab: &Lab, broker: u32) {
 
 #[test]
 fn a_broker_started_by_hand_filters_its_own_calls() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.run(&[], "touch file").ok();
     assert_filtered(&lab, lab.broker_pid());
 }

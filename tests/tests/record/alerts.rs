@@ -66,7 +66,7 @@ fn a_quarantine_raises_an_alert() {
 
 #[test]
 fn a_quarantine_in_a_folder_that_was_granted_later_raises_one_too() {
-    let lab = Lab::new();
+    let lab = Lab::without_broker();
     lab.start_broker_with(&["--audit", "/tmp/audit"]);
     lab.mkdir("~/other");
     lab.sh("stockade up task --detach && stockade grant --write ~/other")

@@ -11,7 +11,7 @@ use crate::running::Running;
 
 #[test]
 fn bad_requests_are_refused_and_harm_no_run() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let mut running = Running::start(&lab, &[], "", "/bin/echo unharmed");
     for user in [User::Other, lab.user()] {
         let caller = lab.command("python3").args([
@@ -44,7 +44,7 @@ fn bad_requests_are_refused_and_harm_no_run() {
 
 #[test]
 fn two_users_see_only_their_own_runs() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let mut ours = Running::start(&lab, &[], "", "/bin/echo ours");
     lab.sandbox(&[], "/bin/echo theirs; /bin/true")
         .user(User::Other)
@@ -99,7 +99,7 @@ fn ask_keeper(lab: &Lab, user: User, requests: &[&str]) -> Output {
 
 #[test]
 fn the_broker_keeps_a_few_fanotify_groups_for_each_user_and_nothing_else() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let ask = |user, requests: &[&str]| ask_keeper(&lab, user, requests);
     ask(
         lab.user(),
@@ -118,7 +118,7 @@ fn the_broker_keeps_a_few_fanotify_groups_for_each_user_and_nothing_else() {
 
 #[test]
 fn one_group_with_a_mark_on_each_folder_serves_run_after_run_until_its_marks_are_gone() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.sh("mkdir -p {10..59}/app").ok();
     lab.run(&[], "true").ok();
     let add_and_check = |folder: &str| {
@@ -140,7 +140,7 @@ fn one_group_with_a_mark_on_each_folder_serves_run_after_run_until_its_marks_are
 
 #[test]
 fn one_user_cannot_take_every_connection() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let script = "import os, socket\nheld = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(600)]\n\
         for s in held: s.connect(os.environ['STOCKADE_BROKER'])\nprint(held[-1].recv(999), flush=True); input()";
     let hog = lab
@@ -154,7 +154,7 @@ fn one_user_cannot_take_every_connection() {
 
 #[test]
 fn a_refused_caller_cannot_stall_the_broker_with_a_socket_that_lingers() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let broker = |signal| kill(Pid::from_raw(lab.broker_pid() as i32), signal).unwrap();
     // Stopped, so that the socket is queued before the broker comes to its connection.
     broker(Signal::SIGSTOP);
@@ -171,7 +171,7 @@ fn a_refused_caller_cannot_stall_the_broker_with_a_socket_that_lingers() {
 
 #[test]
 fn a_broker_upgraded_under_a_run_ends_it_and_tells_an_older_client_what_to_do() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let running = Running::start(&lab, &[], "", "touch outlived");
     lab.stop_broker();
     running.process.wait().refused("broker");
@@ -199,7 +199,7 @@ fn a_broker_upgraded_under_a_run_ends_it_and_tells_an_older_client_what_to_do() 
 
 #[test]
 fn the_sockets_mode_decides_who_may_call() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.run(&[], "true").ok();
     fs::set_permissions(lab.broker_socket(), PermissionsExt::from_mode(0o600)).unwrap();
     lab.run(&[], "true").refused("you may not use the broker");
@@ -207,7 +207,7 @@ fn the_sockets_mode_decides_who_may_call() {
 
 #[test]
 fn the_broker_keeps_few_capabilities_and_nothing_of_a_finished_run() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let own = format!("/proc/{}", lab.broker_pid());
     let status = lab.read(format!("{own}/status"));
     let mask = status

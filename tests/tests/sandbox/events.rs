@@ -96,7 +96,7 @@ fn an_exec_from_memory_or_a_thread_is_recorded() {
 
 #[test]
 fn a_stopped_reader_pauses_the_run_and_loses_nothing() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     // A stopped supervisor passes on no input, so a file gives the signal.
     let script = format!(
         "echo polling; until [ -e go ]; do sleep 0.01; done\n{}",
@@ -127,7 +127,7 @@ fn a_stopped_reader_pauses_the_run_and_loses_nothing() {
 
 #[test]
 fn lost_events_are_counted_exactly_and_stop_the_run_unless_the_profile_goes_on() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let profile = lab.write(
         "~/go-on.toml",
         "version = 1\n[log]\non_loss = \"continue\"\n",

@@ -59,7 +59,7 @@ fn killing_init_ends_the_run_as_a_failure() {
 
 #[test]
 fn a_killed_broker_takes_its_runs_along_and_the_next_one_sweeps() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let (mut running, tree) = crowd(&lab);
     // Even with nobody awake to notice.
     running.process.signal(Signal::SIGSTOP);
@@ -75,7 +75,7 @@ fn a_killed_broker_takes_its_runs_along_and_the_next_one_sweeps() {
 
 #[test]
 fn a_broker_that_is_asked_to_stop_leaves_nothing() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let (running, tree) = crowd(&lab);
     lab.stop_broker();
     all_end(&tree);
@@ -123,7 +123,7 @@ fn a_signal_reaches_the_commands_trap_and_the_status_is_the_commands() {
 
 #[test]
 fn a_hundred_runs_at_once_in_one_folder_all_succeed() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let before = lab.sh("ls -A /tmp").stdout;
     let script =
         "for n in {1..100}; do (stockade run -c \"echo $n > f$n\" && echo ok) & done; wait";
@@ -139,7 +139,7 @@ fn a_hundred_runs_at_once_in_one_folder_all_succeed() {
 
 #[test]
 fn a_paused_run_ends_with_its_broker_too() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let (running, tree) = crowd(&lab);
     std::fs::write(running.cgroup.join("cgroup.freeze"), "1").unwrap();
     lab.kill_broker();

@@ -22,7 +22,7 @@ const SHARED: &str = "/tmp/shared";
 const SECRET: &str = "/tmp/shared/closed/secret-file";
 
 fn lab_with_shared_folder() -> Lab {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.sh_as_root(&format!(
         "install -d -m 777 {SHARED}/open; install -d -m 700 -o other {SHARED}/closed"
     ));
@@ -125,7 +125,7 @@ fn descriptors(lab: &Lab) -> usize {
 
 #[test]
 fn one_users_runs_share_a_budget_of_descriptors_and_memory() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let at_rest = descriptors(&lab);
     for (most, watches, least, lacking) in [
         ("160", "32", 100, "descriptors"),
@@ -150,7 +150,7 @@ fn one_users_runs_share_a_budget_of_descriptors_and_memory() {
 
 #[test]
 fn a_run_that_is_stopped_for_the_budget_has_every_exec_in_the_audit_stream() {
-    let lab = Lab::new();
+    let lab = Lab::without_broker();
     lab.start_broker_with(&["--audit", "/tmp/audit"]);
     let started = rogue(&lab, &["overdraw"]).output().ok().stdout;
     let started: usize = started.trim().parse().unwrap();
@@ -160,7 +160,7 @@ fn a_run_that_is_stopped_for_the_budget_has_every_exec_in_the_audit_stream() {
 
 #[test]
 fn a_reported_record_cannot_pass_for_the_kernels_or_another_users() {
-    let lab = Lab::new();
+    let lab = Lab::without_broker();
     lab.start_broker_with(&["--audit", "/tmp/audit"]);
     let output = rogue(&lab, &["misreport"]).output();
     output
@@ -180,7 +180,7 @@ fn a_reported_record_cannot_pass_for_the_kernels_or_another_users() {
 
 #[test]
 fn one_users_unread_events_share_a_budget_and_none_is_lost() {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     // About 2 MiB each: too little for a run to be paused by itself.
     let mut hog = rogue(&lab, &["never_read", "120", "34"]).spawn();
     assert_eq!(hog.read_line(), "flooded");

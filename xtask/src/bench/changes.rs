@@ -60,7 +60,7 @@ pub fn repository(lab: &Lab, name: &str, files: usize, each: usize) -> PathBuf {
 }
 
 fn tree_size(bench: &Bench) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let files = bench.size(100_000);
     let (small, large) = (
         repository(&lab, "small", 100, 10),

@@ -217,7 +217,7 @@ fn audit_files(bench: &Bench) {
 
 /// Pages of the binary are shared, so a lone run pays for more of them than one among many.
 fn idle_memory(bench: &Bench) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let broker_alone = proportional_memory(lab.broker_pid());
     bench.figure("the broker, with no run (PSS)", broker_alone, "MiB", None);
     let mut runs = Vec::new();

@@ -30,7 +30,7 @@ fn count_execs(log: &Log) -> usize {
 
 /// Every exec is on record, and so is each one of the quiet runs that share the broker meanwhile.
 pub fn execs(options: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let before = Holdings::at_rest(&lab);
     let each = options.size(100_000 / LOOPS);
     let mut flood = lab
@@ -53,7 +53,7 @@ pub fn execs(options: &Options) {
 
 /// A third each: refused by the kernel, to the sandbox's own loopback, and through the gate.
 pub fn connects(options: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let (allowed, denied) = (lab.tcp("ok.test", 80, drop), lab.tcp("no.test", 80, drop));
     let before = Holdings::at_rest(&lab);
     let each = options.size(100_000usize.div_ceil(3 * LOOPS));
@@ -84,7 +84,7 @@ pub fn connects(options: &Options) {
 
 /// While nobody reads, far more than a ring's worth of events is due. The run must wait.
 pub fn stopped_reader(options: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let each = options.size(2500);
     let flood = parallel("/bin/true $long", each);
     // A stopped supervisor passes on no input, so a file gives the signal.
@@ -124,7 +124,7 @@ pub fn stopped_reader(options: &Options) {
 }
 
 pub fn full_disk(_: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     lab.small_disk(lab.state(), "1m");
     let before = Holdings::at_rest(&lab);
     let script = format!("{}; >done", parallel("/bin/true", 25_000));

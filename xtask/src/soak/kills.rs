@@ -12,7 +12,7 @@ use super::Options;
 use super::holdings::cgroups_of;
 
 pub fn at_random(options: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let (allowed, denied) = (lab.tcp("ok.test", 80, drop), lab.tcp("no.test", 80, drop));
     // The lab's folder is in every command line of the run, and in no other.
     let (mark, address) = (lab.path_str("mark"), denied.address().ip());

@@ -11,7 +11,7 @@ const NETWORK: &[&str] = &["--allow-host", "ok.test"];
 pub fn at_once(options: &Options) {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let _server = lab.http("ok.test", 80, |_| Response::ok("served"));
     let before = Holdings::at_rest(&lab);
 
@@ -28,7 +28,7 @@ pub fn at_once(options: &Options) {
 }
 
 pub fn in_a_row(options: &Options) {
-    let lab = Lab::new();
+    let lab = Lab::with_own_broker();
     let before = Holdings::at_rest(&lab);
     for number in 0..options.size(5000) {
         let rules = if number % 2 == 0 { NETWORK } else { &[] };
