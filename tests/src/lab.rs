@@ -166,7 +166,8 @@ impl Lab {
         );
         self.write("README.md", "# Project\n");
         self.git(&["init", "-q"]);
-        self.commit("Start");
+        self.git(&["add", "README.md"]);
+        self.git(&["-c", "maintenance.auto=false", "commit", "-qm", "Start"]);
     }
 
     /// Sets a variable for every command made from now on.

@@ -42,6 +42,7 @@ pub struct Comparison<'a> {
     contenders: Vec<Contender<'a>>,
     rounds: usize,
     pause: Duration,
+    most_added: Option<f64>,
 }
 
 impl Bench {
@@ -53,6 +54,7 @@ impl Bench {
             contenders: Vec::new(),
             rounds: 9,
             pause: Duration::ZERO,
+            most_added: None,
         }
     }
 }
@@ -71,6 +73,12 @@ impl<'a> Comparison<'a> {
     /// The greatest ratio that the last contender may have.
     pub fn at_most(mut self, ratio: f64) -> Self {
         self.contenders.last_mut().expect("a contender").target = Some(Target::AtMost(ratio));
+        self
+    }
+
+    /// How many milliseconds the last contender may take longer than the first.
+    pub fn adding_at_most(mut self, milliseconds: f64) -> Self {
+        self.most_added = Some(milliseconds);
         self
     }
 
@@ -111,6 +119,11 @@ impl<'a> Comparison<'a> {
                 .bench
                 .judge(&format!("{}, {name}", self.title), ratio, *target);
             println!("  {name:<24} {median:>9.2} ms {spread:<22} {ratio:>6.2}x{verdict}");
+        }
+        if let Some(most) = self.most_added {
+            let added = quartiles(&self.contenders[count - 1].samples)[1] - baseline;
+            let name = format!("added to {}", self.title);
+            (self.bench).figure(&name, added, "ms", Some(Target::AtMost(most)));
         }
     }
 }

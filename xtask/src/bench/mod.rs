@@ -7,6 +7,7 @@ mod growth;
 mod peers;
 mod record;
 mod registry;
+mod release;
 mod report;
 mod review;
 mod sandbox;
@@ -28,13 +29,14 @@ pub struct Case {
     pub run: fn(&Bench),
 }
 
-const AREAS: [&[Case]; 9] = [
+const AREAS: [&[Case]; 10] = [
     sandbox::CASES,
     work::CASES,
     gate::CASES,
     registry::CASES,
     record::CASES,
     changes::CASES,
+    release::CASES,
     review::CASES,
     sdk::CASES,
     growth::CASES,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stockade_tests::{Lab, Process, repository};
 
-use super::{Bench, Case, Target};
+use super::{Bench, Case};
 
 pub const CASES: &[Case] = &[
     Case {
@@ -59,20 +59,13 @@ impl Python {
 fn call(bench: &Bench) {
     let lab = Lab::new();
     let python = Python::start(&lab, "calls", 0);
-    let (mut plain, mut sandboxed) = (Vec::new(), Vec::new());
-    let time = |job, times: &mut Vec<Duration>| *times.push_mut(python.time(job));
     bench
         .compare("true, from Python")
-        .with("subprocess.run", || time("subprocess.run", &mut plain))
-        .with("Sandbox.exec", || time("Sandbox.exec", &mut sandboxed))
+        .with("subprocess.run", || python.time("subprocess.run"))
+        .with("Sandbox.exec", || python.time("Sandbox.exec"))
+        .adding_at_most(2.0)
         .rounds(301)
         .run();
-    let [plain, sandboxed] = [plain, sandboxed].map(|mut times| {
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1e3
-    });
-    let target = Some(Target::AtMost(2.0));
-    bench.figure("added to a call", sandboxed - plain, "ms", target);
 }
 
 fn files(bench: &Bench) {

@@ -40,6 +40,9 @@ impl Image {
                 folder: Path::new(TOOLS).join("vm"),
             },
         );
+        // CI makes the disk in the background, and may come to need it before that is done.
+        let folder = fs::File::open(&image.folder).context("vm-test needs Debian 12")?;
+        folder.lock()?;
         let stamp = image.folder.join("image.installed");
         if !fs::read_to_string(&stamp).is_ok_and(|done| done == packages) {
             eprintln!(

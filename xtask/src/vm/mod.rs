@@ -84,7 +84,7 @@ pub struct Options {
     #[arg(long)]
     prepare: bool,
     /// The guests to boot
-    #[arg(default_values = ["6.1", "6.12", "systemd"])]
+    #[arg(default_values = ["systemd", "6.1", "6.12"])]
     guests: Vec<Guest>,
     /// Arguments for the core tests, such as a test's name
     #[arg(last = true)]
