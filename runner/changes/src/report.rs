@@ -1,6 +1,6 @@
 //! Turns changed paths into log records and taint.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -36,6 +36,22 @@ pub struct Change {
     pub sha256: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+}
+
+/// Two lists as one, which names each path once.
+pub fn combined(earlier: Vec<Change>, later: Vec<Change>) -> Vec<Change> {
+    if earlier.is_empty() {
+        return later;
+    }
+    let mut all = BTreeMap::<_, Change>::new();
+    for mut new in earlier.into_iter().chain(later) {
+        let old = all.get(&new.path).map(|old| old.change);
+        if (old, new.change) == (Some(FileChange::Created), FileChange::Modified) {
+            new.change = FileChange::Created;
+        }
+        all.insert(new.path.clone(), new);
+    }
+    all.into_values().collect()
 }
 
 /// A changed path that has not been read yet.

@@ -239,16 +239,24 @@ fn a_scan_keeps_both_versions_of_a_save_that_may_be_the_user_s() {
 fn a_scan_takes_a_save_for_the_user_s_once_the_last_process_has_ended() {
     let lab = project();
     let task = Task::up(&lab, &["--rootless"]);
-    let late = "mkdir deep; echo made up > deep/.envrc; echo x > late";
+    let late = "mkdir deep; echo made up > deep/.envrc; seq 10000 10020 > late; echo 1 > twice";
     task.call(&format!(
         "(until [ -e go ]; do sleep .01; done; {late}) > /dev/null 2>&1 &"
     ))
     .ok();
     lab.write("go", "");
-    let history = format!("grep -q late {}/last/history.jsonl", lab.state().display());
-    eventually("its work is on record", || lab.sh(&history).code == 0);
-    lab.write(".envrc", "saved\n");
-    task.call("true").ok().stderr_has("deep/.envrc");
+    let tainted = || crate::stockade(&lab, &["taint"]).ok().stdout;
+    eventually("its work is tainted", || tainted().contains("late"));
+    lab.sh("echo saved > .envrc; mv late moved").ok();
+    let next = ["exec", "task", "--json", "-c", "echo 2 > twice"];
+    let report = crate::stockade(&lab, &next).ok().json();
+    let changes = report["changed"].as_array().unwrap().iter();
+    let changes = changes.map(|file| format!("{} {}", file["path"], file["change"]));
+    // `go` was written while the process ran, and so counts as its work.
+    let created = ["go", "late", "twice"].map(|name| format!(r#""{name}" "created""#));
+    assert_eq!(Vec::from_iter(changes), created);
+    assert!(report["messages"].to_string().contains("deep/.envrc"));
+    assert!(tainted().contains("moved"));
     assert_eq!(lab.read(".envrc"), "saved\n");
     assert!(!lab.path("deep/.envrc").exists());
 }

@@ -37,7 +37,7 @@ use super::active::{StartState, now};
 use super::baseline::{Baseline, UpdateOptions, Version};
 use super::error::Result;
 use super::git_view::GitView;
-use super::report::note;
+use super::report::{combined, note};
 use super::session::{Observer, Outcome};
 
 /// How often a scanned call's end looks whether its last processes have gone, and how far apart.
@@ -113,14 +113,24 @@ impl Shared {
         stepper.step(self, extent, self.unexplained())
     }
 
+    /// Quarantines, records and taints what changed since the last checkpoint.
+    /// Returns all that no report has named yet.
+    fn checkpoint(&self, stepper: &mut Stepper, is_going: bool) -> Result<Vec<super::Change>> {
+        let stepped = self.step(stepper, Extent::All);
+        let surveyed = self.quarantine.checkpoint(&stepper.net_changes, is_going);
+        let changed = stepper.net_changes.checkpoint(self);
+        let noted = stepper.history.note_checkpoint();
+        let changed = stepped.and(surveyed).and(noted).and(changed)?;
+        Ok(combined(std::mem::take(&mut stepper.unreported), changed))
+    }
+
     /// Once all that a task's calls left running has ended, takes in its work. Later changes are the user's.
     fn note_if_empty(&self, stepper: &mut Stepper) -> Result<()> {
         let calls = lock(&self.calls);
         let is_between_calls = calls.latest.is_some() && calls.open.is_empty() && !calls.is_empty;
         drop(calls);
         if is_between_calls && self.observer.is_idle() {
-            self.step(stepper, Extent::All)?;
-            self.quarantine.checkpoint(&stepper.net_changes, false)?;
+            stepper.unreported = self.checkpoint(stepper, false)?;
             lock(&self.calls).is_empty = true;
         }
         Ok(())
@@ -253,18 +263,16 @@ impl Live {
 
     /// `is_alone` says whether the call has left no process behind.
     pub fn end_call(&self, call: u64, is_alone: &dyn Fn() -> bool) -> Result<Outcome> {
-        let stepper = &mut *lock(&self.stepper);
-        // A server that an earlier call started is not waited for again.
-        let waits = lock(&self.shared.calls).was_empty;
-        let soon_alone = |_| {
+        // A server that an earlier call started is not waited for again. The sweeps go on meanwhile.
+        let waits = self.shared.scans() && lock(&self.shared.calls).was_empty;
+        for _ in (0..LINGER_LOOKS).take_while(|_| waits && !is_alone()) {
             std::thread::sleep(LINGER_PAUSE);
-            is_alone()
-        };
-        let is_alone =
-            self.shared.scans() && (is_alone() || waits && (0..LINGER_LOOKS).any(soon_alone));
+        }
+        let stepper = &mut *lock(&self.stepper);
+        let is_alone = self.shared.scans() && is_alone();
         let mut outcome = Outcome::default();
         let is_going = lock(&self.shared.calls).open.len() > 1;
-        let changed = self.checkpoint(stepper, is_going);
+        let changed = self.shared.checkpoint(stepper, is_going);
         let calls = &mut *lock(&self.shared.calls);
         calls.open.remove(&call);
         calls.is_empty = is_alone && calls.open.is_empty() && changed.is_ok();
@@ -276,23 +284,11 @@ impl Live {
         Ok(outcome)
     }
 
-    /// Quarantines, records and taints what changed since the last checkpoint.
-    fn checkpoint(&self, stepper: &mut Stepper, is_going: bool) -> Result<Vec<super::Change>> {
-        let stepped = self.shared.step(stepper, Extent::All);
-        let surveyed = self
-            .shared
-            .quarantine
-            .checkpoint(&stepper.net_changes, is_going);
-        let changed = stepper.net_changes.checkpoint(&self.shared);
-        let noted = stepper.history.note_checkpoint();
-        stepped.and(surveyed).and(noted).and(changed)
-    }
-
     /// The last checkpoint. The outcome gets what to tell the user even if that fails.
     pub fn finish(mut self, outcome: &mut Outcome) -> Result<()> {
         self.follower.take().into_iter().for_each(Follower::stop);
         let stepper = &mut *lock(&self.stepper);
-        let changed = self.checkpoint(stepper, false);
+        let changed = self.shared.checkpoint(stepper, false);
         outcome.messages.extend(self.shared.quarantine.finish());
         outcome.messages.extend(stepper.history.losses(None));
         outcome.wants_pruning = stepper.baseline.has_added(super::baseline::MAX_FILE);

@@ -19,6 +19,7 @@ use crate::baseline::{Baseline, Difference, Entry, Version};
 use crate::error::Result;
 use crate::history::History;
 use crate::own::{self, Tips};
+use crate::report::Change;
 
 /// Between checkpoints, a larger file that the host keeps changing is copied no faster than this.
 const SMALL_FILE: u64 = 128 << 10;
@@ -71,6 +72,8 @@ pub struct Stepper {
     pub has_postponed: bool,
     /// Files that the host keeps writing, such as a log, each with when it may be copied again.
     pub cooling: HashMap<PathBuf, Instant>,
+    /// What a checkpoint between two calls found, for the next report.
+    pub unreported: Vec<Change>,
 }
 
 impl Stepper {
@@ -83,6 +86,7 @@ impl Stepper {
             ended: None,
             has_postponed: false,
             cooling: HashMap::new(),
+            unreported: Vec::new(),
             baseline,
             version,
         }
