@@ -31,6 +31,8 @@ impl<'a> Remote<'a> {
     }
 
     pub fn named(git: &'a Git, name: &str) -> Result<Self> {
+        // If git cannot read the settings, the name would pass unchecked as an address.
+        git.run(["rev-parse", "--git-dir"])?;
         let urls = |side| {
             git.run(["remote", "get-url", "--all", side, "--", name])
                 .or_else(|_| git.run(["ls-remote", "--get-url", "--", name]))

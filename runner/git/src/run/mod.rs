@@ -135,15 +135,14 @@ impl Git {
             .as_ref()
             .canonicalize()
             .unwrap_or_else(|_| dir.as_ref().to_owned());
-        let bare = |dir: &Path| {
-            dir.join("HEAD").is_file() && dir.join("objects").is_dir() && dir.join("refs").is_dir()
-        };
         let top = dir
             .ancestors()
             .find(|dir| dir.join(".git").is_file() || dir.join(".git/HEAD").exists());
-        let git_dir = top
-            .map(|top| top.join(".git"))
-            .or_else(|| dir.ancestors().find(|dir| bare(dir)).map(Into::into));
+        let git_dir = top.map(|top| top.join(".git")).or_else(|| {
+            dir.ancestors()
+                .find(|dir| is_git_folder(dir))
+                .map(Into::into)
+        });
         Self {
             top: top.map(Into::into),
             git_dir,
@@ -191,7 +190,7 @@ impl Git {
     pub fn common_dir(&self) -> Result<PathBuf> {
         let common = |dot_git: &PathBuf| folders::own_and_common(dot_git).1.canonicalize().ok();
         (self.git_dir.as_ref().and_then(common))
-            .filter(|common| common.join("objects").is_dir())
+            .filter(|common| is_git_folder(common))
             .ok_or_else(|| Error::NotRepository(self.dir.clone()))
     }
 
@@ -367,6 +366,10 @@ impl Git {
     pub fn objects(&self) -> Result<Objects> {
         Objects::start(self)
     }
+}
+
+fn is_git_folder(dir: &Path) -> bool {
+    dir.join("HEAD").is_file() && dir.join("objects").is_dir() && dir.join("refs").is_dir()
 }
 
 /// Whether `text` is a whole object id, SHA-1 or SHA-256.
