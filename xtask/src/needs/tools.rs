@@ -11,6 +11,8 @@ use stockade_tests::TOOLS;
 use super::Needs;
 use crate::program::{Run, as_root, find};
 
+const UV: &str = "uv";
+
 type Installer = fn(&Path, &[String]) -> Result<()>;
 
 pub(super) fn install(area: &str, needs: &Needs) -> Result<()> {
@@ -53,6 +55,7 @@ pub(super) fn install(area: &str, needs: &Needs) -> Result<()> {
     Ok(())
 }
 
+/// Installs with uv, which takes less than half of pip's time. Pip installs uv.
 fn pip(folder: &Path, packages: &[String]) -> Result<()> {
     let venv = folder.join("venv");
     // The system's Python: one under a home folder would be out of the lab users' reach.
@@ -60,8 +63,19 @@ fn pip(folder: &Path, packages: &[String]) -> Result<()> {
         .args(["-m", "venv", "--clear"])
         .arg(&venv)
         .run()?;
-    Command::new(venv.join("bin/pip"))
-        .args(["install", "--quiet"])
+    if folder.ends_with(UV) {
+        let mut pip = Command::new(venv.join("bin/pip"));
+        return pip
+            .args(["install", "--quiet"])
+            .args(packages)
+            .run_with_retries();
+    }
+    super::install(&[UV])?;
+    Command::new(Path::new(TOOLS).join(UV).join("venv/bin/uv"))
+        .args(["pip", "install", "--quiet", "--no-cache", "--system-certs"])
+        // The lab's users could not store the bytecode, and would compile it in every test.
+        .args(["--compile-bytecode", "--python"])
+        .arg(venv.join("bin/python"))
         .args(packages)
         .run_with_retries()
 }
