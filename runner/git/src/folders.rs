@@ -19,13 +19,15 @@ pub fn named_path<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a Path> {
     Some(OsStr::from_bytes(path.split(|&byte| byte == 0).next()?).as_ref())
 }
 
+/// Where such a file leads. A relative path starts beside it.
+pub fn follow(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
+    let text = small_file::read(file).ok()?;
+    Some(file.with_file_name("").join(named_path(&text, prefix)?))
+}
+
 /// The folder with `HEAD` and the one with the objects, for a git folder or a `.git` file.
 /// A sandbox may have chosen both.
 pub fn own_and_common(dot_git: &Path) -> (PathBuf, PathBuf) {
-    let follow = |file: &Path, prefix| {
-        let text = small_file::read(file).ok()?;
-        Some(file.with_file_name("").join(named_path(&text, prefix)?))
-    };
     let own = follow(dot_git, GITDIR).unwrap_or(dot_git.into());
     let common = follow(&own.join("commondir"), b"").unwrap_or(own.clone());
     (own, common)

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use crate::Host;
 use crate::paths::{Link, Node, Resolved, Resolver, within};
 use stockade_git::{config, folders};
-use stockade_state::small_file;
 
 /// How many folders are searched for the settings of worktrees and submodules.
 const MAX_SEARCHED: usize = 1536;
@@ -84,14 +83,9 @@ pub(crate) fn named_folder(top: &Path, resolver: &mut Resolver) -> Option<Resolv
     let dot_git = top.join(".git");
     let mut own = resolver.resolve(&dot_git);
     if own.node == Node::File {
-        own = resolver.resolve(&top.join(pointer(&dot_git, folders::GITDIR)?));
+        own = resolver.resolve(&folders::follow(&dot_git, folders::GITDIR)?);
     }
     (own.node == Node::Folder).then_some(own)
-}
-
-/// The path in one of git's one-line files.
-fn pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    Some(folders::named_path(&small_file::read(file).ok()?, prefix)?.into())
 }
 
 /// The repository that lists `own` as the folder of a worktree at `top`.
@@ -100,7 +94,7 @@ fn worktree_owner(own: &Path, top: &Path, resolver: &mut Resolver) -> Option<Pat
         .parent()
         .filter(|p| p.ends_with("worktrees"))?
         .parent()?;
-    let back = own.join(pointer(&own.join("gitdir"), b"")?);
+    let back = folders::follow(&own.join("gitdir"), b"")?;
     // The last part is not resolved: another work tree's `.git` could be a link to this one's.
     let points_back = back.ends_with(".git") && resolver.resolve(back.parent()?).path == top;
     (points_back && common.join("HEAD").is_file() && common.join("objects").is_dir())
