@@ -45,10 +45,13 @@ pub fn combined(earlier: Vec<Change>, later: Vec<Change>) -> Vec<Change> {
     }
     let mut all = BTreeMap::<_, Change>::new();
     for mut new in earlier.into_iter().chain(later) {
-        let old = all.get(&new.path).map(|old| old.change);
-        if (old, new.change) == (Some(FileChange::Created), FileChange::Modified) {
-            new.change = FileChange::Created;
-        }
+        let old = all.remove(&new.path).map(|old| old.change);
+        new.change = match (old, new.change) {
+            (Some(FileChange::Created), FileChange::Removed) => continue,
+            (Some(FileChange::Created), _) => FileChange::Created,
+            (Some(FileChange::Removed), FileChange::Created) => FileChange::Modified,
+            (_, change) => change,
+        };
         all.insert(new.path.clone(), new);
     }
     all.into_values().collect()

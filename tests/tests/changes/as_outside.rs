@@ -239,7 +239,8 @@ fn a_scan_keeps_both_versions_of_a_save_that_may_be_the_user_s() {
 fn a_scan_takes_a_save_for_the_user_s_once_the_last_process_has_ended() {
     let lab = project();
     let task = Task::up(&lab, &["--rootless"]);
-    let late = "mkdir deep; echo made up > deep/.envrc; seq 10000 10020 > late; echo 1 > twice";
+    let late = "mkdir deep; echo made up > deep/.envrc; seq 10000 10020 > late; echo 1 > twice
+        echo 1 > brief; rm src/a";
     task.call(&format!(
         "(until [ -e go ]; do sleep .01; done; {late}) > /dev/null 2>&1 &"
     ))
@@ -248,13 +249,19 @@ fn a_scan_takes_a_save_for_the_user_s_once_the_last_process_has_ended() {
     let tainted = || crate::stockade(&lab, &["taint"]).ok().stdout;
     eventually("its work is tainted", || tainted().contains("late"));
     lab.sh("echo saved > .envrc; mv late moved").ok();
-    let next = ["exec", "task", "--json", "-c", "echo 2 > twice"];
+    let script = "echo 2 > twice; rm brief; echo 2 > src/a";
+    let next = ["exec", "task", "--json", "-c", script];
     let report = crate::stockade(&lab, &next).ok().json();
     let changes = report["changed"].as_array().unwrap().iter();
     let changes = changes.map(|file| format!("{} {}", file["path"], file["change"]));
     // `go` was written while the process ran, and so counts as its work.
-    let created = ["go", "late", "twice"].map(|name| format!(r#""{name}" "created""#));
-    assert_eq!(Vec::from_iter(changes), created);
+    let expected = [
+        r#""go" "created""#,
+        r#""late" "created""#,
+        r#""src/a" "modified""#,
+        r#""twice" "created""#,
+    ];
+    assert_eq!(Vec::from_iter(changes), expected);
     assert!(report["messages"].to_string().contains("deep/.envrc"));
     assert!(tainted().contains("moved"));
     assert_eq!(lab.read(".envrc"), "saved\n");
